@@ -1,8 +1,12 @@
 //! The relay against the habits of real databases.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use axum_outbox::{DeliveryError, Handler, Message, admin::Filter};
+use axum_outbox::{
+    DeliveryError, Handler, Message,
+    admin::Filter,
+    store::{Lease, Partitions, RelayStore, SqlStore},
+};
 use sea_orm::{ConnectionTrait, IsolationLevel, TransactionTrait};
 use tokio::sync::{Semaphore, mpsc};
 
@@ -12,6 +16,7 @@ use crate::{
 };
 
 on_databases!(
+    a_large_payload_after_pages_of_small_ones_arrives_whole,
     a_row_that_cannot_be_read_fails_alone,
     a_row_without_its_size_or_partition_is_refused,
     shutdown_finishes_what_is_in_flight
@@ -38,6 +43,42 @@ async fn a_lower_position_that_commits_late_is_sent_first(db: TestDb) {
     commit(&handle, [message("key", "next")]).await;
     assert_eq!(sink.payloads(4401).await[4400], "late");
     assert_eq!(sink.payloads(4402).await[4401], "next");
+}
+
+on_databases!(the_rows_around_an_open_insert_are_removed: postgres mysql mariadb);
+async fn the_rows_around_an_open_insert_are_removed(db: TestDb) {
+    let run = || (0..100).map(|number| message(&number.to_string(), "filler"));
+    db.commit(run()).await;
+    let open = db.pool.begin().await.unwrap();
+    db.writer().write_in(&open, message("key", "open")).await.unwrap();
+    db.commit(run()).await;
+    let _handle = db.start(Sink::new()).await;
+    db.until_empty().await;
+    open.commit().await.unwrap();
+}
+
+async fn a_large_payload_after_pages_of_small_ones_arrives_whole(db: TestDb) {
+    let (sink, large) = (Sink::new(), "x".repeat(100_000));
+    let small = (0..2100).map(|number| message(&number.to_string(), "small"));
+    db.commit(small.chain([message("0", &large)])).await;
+    let _handle = db.start(sink.clone()).await;
+    assert!(sink.payloads(2101).await.contains(&large));
+}
+
+on_databases!(a_heartbeat_does_not_read_the_backlog: mysql);
+async fn a_heartbeat_does_not_read_the_backlog(db: TestDb) {
+    db.commit((0..3000).map(|number| message("key", number))).await;
+    let (store, hour) = (SqlStore::from(db.pool.clone()), Duration::from_secs(3600));
+    let (destination, owner) = ("default".into(), "relay".into());
+    let lease = Lease { destination, owner, epoch: 1, partitions: Partitions::ALL };
+    store.join(&lease, hour).await.unwrap();
+    store.assign(&lease).await.unwrap();
+    assert!(store.heartbeat("relay", None).await.unwrap()[0].ready);
+
+    let read = "SELECT count_fetch FROM performance_schema.table_io_waits_summary_by_table \
+                WHERE object_schema = DATABASE() AND object_name = 'outbox'";
+    let read = db.column::<u64>(read).await[0];
+    assert!((1..100).contains(&read), "{read} rows");
 }
 
 on_databases!(an_open_transaction_does_not_stop_delivery: postgres mysql mariadb);

@@ -152,7 +152,7 @@ fn kind(action: &Action) -> Kind<'_> {
 }
 
 fn matching(dialect: &Dialect, changes: &[&Change], from: &[State]) -> String {
-    let positions = dialect.at(changes.iter().map(|change| change.position));
+    let positions = dialect.at(&Vec::from_iter(changes.iter().map(|change| change.position)));
     let ids = dialect.among_texts("message_id", changes.iter().map(|change| &*change.message_id));
     format!("{positions} AND {}", unplanned(&format!("{ids} AND {}", in_states(from))))
 }

@@ -17,7 +17,7 @@ use super::{
     rows::{self, ReadRow},
 };
 use crate::{
-    store::{Fetch, Page, State},
+    store::{Fetch, Page, Partitions, State},
     time::{from_millis, millis},
 };
 
@@ -56,7 +56,9 @@ impl SqlStore {
         if fetch.ready > 0 {
             let ready =
                 dialect.rows_in(State::Ready, &destination, &floor.to_string(), &wanted(floor));
-            let columns = rows::ready_columns(dialect, &small);
+            let all_small = self.small_backlogs.lock().remove(&lease.destination)
+                && lease.partitions == Partitions::ALL;
+            let columns = rows::ready_columns(&dialect.payload_if(&small, all_small));
             let select = format!("SELECT {columns} {ready} LIMIT {}", fetch.ready);
             let behind = scan.as_ref().is_some_and(|scan| scan.behind);
             dialect.push_ready_rows(&mut script, &select, if behind { fetch.ready } else { 0 });
@@ -74,6 +76,9 @@ impl SqlStore {
         }
 
         let mut rows = std::mem::take(&mut results.ready_rows);
+        if rows.len() == fetch.ready.max(1) && rows.iter().all(|read| read.has_payload) {
+            self.small_backlogs.lock().insert(lease.destination.clone());
+        }
         let more_ready = fetch.ready > 0 && cut(&mut rows, fetch.ready, fetch.bytes);
         let mut page = Page { more_ready, ..Page::default() };
         let keys_held = results.value::<i64>(fence)?.is_some();

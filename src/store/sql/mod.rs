@@ -28,6 +28,7 @@ use std::{
 };
 
 use axum_outbox_migration::{Tables, Version};
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use sea_orm::{DatabaseConnection, DbBackend, DbErr};
 use tokio::sync::OnceCell;
@@ -57,6 +58,9 @@ pub struct SqlStore {
     floors: Arc<Floors>,
     /// The destinations that a relay has joined through this store.
     joined: Mutex<BTreeSet<Arc<str>>>,
+    /// The destinations whose last page was full of small payloads. The next is read as if it
+    /// were too, which at worst reads one page of large ones in vain.
+    small_backlogs: Mutex<BTreeSet<Arc<str>>>,
     /// Rows deleted since a settlement last waited for the disk.
     unflushed: AtomicUsize,
 }
@@ -71,6 +75,7 @@ impl SqlStore {
             dialect: OnceCell::new(),
             floors: Arc::default(),
             joined: Mutex::default(),
+            small_backlogs: Mutex::default(),
             unflushed: AtomicUsize::new(0),
         }
     }
@@ -89,15 +94,19 @@ impl SqlStore {
 
     /// Checks the tables and finds their schema, the first time.
     async fn dialect(&self) -> Result<&Dialect, DbErr> {
-        let check = || async {
-            let tables = self.connections()?.check(&self.tables).await?;
-            Ok(Dialect::new(self.backend(), &tables))
-        };
         match self.dialect.get() {
             Some(dialect) => Ok(dialect),
-            // Boxed, or it would enlarge the future of every write.
-            None => Box::pin(self.dialect.get_or_try_init(check)).await,
+            None => self.first_dialect().await,
         }
+    }
+
+    /// Apart and boxed, or it would enlarge the future and the stack frame of every write.
+    #[inline(never)]
+    fn first_dialect(&self) -> BoxFuture<'_, Result<&Dialect, DbErr>> {
+        Box::pin(self.dialect.get_or_try_init(|| async {
+            let tables = self.connections()?.check(&self.tables).await?;
+            Ok(Dialect::new(self.backend(), &tables))
+        }))
     }
 
     async fn run(&self, script: Script) -> Result<Results, DbErr> {

@@ -14,20 +14,19 @@ use crate::{
 /// How many columns [`columns`] selects.
 pub(super) const COLUMNS: usize = 14;
 
-/// The columns that [`read_ready`] expects, with the payload only where `with_payload` holds.
-pub(super) fn ready_columns(dialect: &Dialect, with_payload: &str) -> String {
+/// The columns that [`read_ready`] expects, given the expression for the payload.
+pub(super) fn ready_columns(payload: &str) -> String {
     format!(
         "id, partition_id, message_id, topic, message_key, created_at, queued_at, size, \
-         properties, {}",
-        dialect.payload_if(with_payload)
+         properties, {payload}"
     )
 }
 
-/// The same for [`read`].
+/// The columns that [`read`] expects, with the payload only where `with_payload` holds.
 pub(super) fn columns(dialect: &Dialect, with_payload: &str) -> String {
     format!(
         "{}, state, CASE WHEN held_key IS NULL THEN 0 ELSE 1 END, failures, retried_ms",
-        ready_columns(dialect, with_payload)
+        ready_columns(&dialect.payload_if(with_payload, false))
     )
 }
 

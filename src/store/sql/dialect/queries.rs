@@ -108,12 +108,12 @@ impl Dialect {
         if self.backend == Sqlite { "CAST(message_key AS BLOB)" } else { "message_key" }
     }
 
-    /// The payload of the row at hand, or NULL unless `condition` holds.
-    pub(in crate::store::sql) fn payload_if(&self, condition: &str) -> String {
+    /// The payload of the row at hand, or NULL unless `condition` holds, as is `likely` for all.
+    pub(in crate::store::sql) fn payload_if(&self, condition: &str, likely: bool) -> String {
         let table = &self.messages;
         match self.backend {
-            // InnoDB reads a column that a query names, whether or not it is used.
-            MySql => format!(
+            // InnoDB reads a column that a query names, used or not. This finds the row again instead.
+            MySql if !likely => format!(
                 "CASE WHEN {condition} THEN (SELECT p.payload FROM {table} p WHERE p.id = {table}.id) END"
             ),
             _ => format!("CASE WHEN {condition} THEN payload END"),

@@ -7,8 +7,9 @@ use sea_orm::DatabaseBackend::{MySql, Postgres, Sqlite};
 use super::Dialect;
 use crate::store::State;
 
-/// This many positions in a row are written as a range.
+/// This many positions in a row are left out as a range, and this many are looked for as one.
 const LONG_RUN: usize = 256;
+const SHORT_RUN: usize = 32;
 
 impl Dialect {
     /// A literal for any bytes. Hexadecimal needs no escaping, whatever the server's settings.
@@ -66,20 +67,24 @@ impl Dialect {
         }
     }
 
-    /// Whether the row at hand is at one of `positions`, which all differ, in the form that finds them soonest.
-    pub(in crate::store::sql) fn at(
-        &self,
-        positions: impl ExactSizeIterator<Item = i64> + Clone,
-    ) -> String {
-        let (first, last) =
-            (positions.clone().min().unwrap_or(1), positions.clone().max().unwrap_or(0));
-        let (span, count) = (last.abs_diff(first) + 1, positions.len() as u64);
-        // In InnoDB, a range would also wait for the rows that open transactions have in it.
-        if self.backend == MySql || span > 2 * count {
-            return self.among("id", positions);
+    /// Whether the row at hand is at one of `positions`, which rise, in the form that finds them soonest.
+    pub(in crate::store::sql) fn at(&self, positions: &[i64]) -> String {
+        let listed = |positions: &[i64]| self.among("id", positions.iter().copied());
+        if self.backend == MySql {
+            // InnoDB waits for any row that an open transaction has in a range, or just after it.
+            // So a range has no gaps, and leaves the last of its run to the list.
+            let (runs, mut single) = runs(positions, SHORT_RUN);
+            single.extend(runs.iter().map(|(_, last)| last));
+            let range =
+                |(first, last): &(i64, i64)| format!("id BETWEEN {first} AND {} OR ", last - 1);
+            return format!("({}{})", runs.iter().map(range).collect::<String>(), listed(&single));
         }
-        let gaps =
-            (span > count).then(|| format!(" AND {}", unplanned(&self.among("id", positions))));
+        let [first, .., last] = *positions else { return listed(positions) };
+        let (span, count) = (last.abs_diff(first) + 1, positions.len() as u64);
+        if span > 2 * count {
+            return listed(positions);
+        }
+        let gaps = (span > count).then(|| format!(" AND {}", unplanned(&listed(positions))));
         format!("id BETWEEN {first} AND {last}{}", gaps.unwrap_or_default())
     }
 
@@ -99,14 +104,9 @@ impl Dialect {
 
     /// A condition, starting with AND, that leaves out rows by position.
     pub(in crate::store::sql) fn except(&self, positions: &[i64]) -> String {
-        let (mut ranges, mut single) = (String::new(), Vec::<i64>::new());
-        for run in positions.chunk_by(|a, b| a + 1 == *b) {
-            if run.len() >= LONG_RUN {
-                ranges += &format!(" AND id NOT BETWEEN {} AND {}", run[0], run[run.len() - 1]);
-            } else {
-                single.extend(run);
-            }
-        }
+        let (runs, single) = runs(positions, LONG_RUN);
+        let range = |(first, last)| format!(" AND id NOT BETWEEN {first} AND {last}");
+        let ranges: String = runs.into_iter().map(range).collect();
         match self.backend {
             _ if single.is_empty() => ranges,
             Postgres => {
@@ -117,6 +117,18 @@ impl Dialect {
             _ => format!("{ranges} AND id + 0 NOT IN ({})", list(single)),
         }
     }
+}
+
+/// Splits rising positions into the first and last of each run of `least` or more, and the others.
+fn runs(positions: &[i64], least: usize) -> (Vec<(i64, i64)>, Vec<i64>) {
+    let (mut runs, mut single) = (Vec::new(), Vec::new());
+    for run in positions.chunk_by(|a, b| a + 1 == *b) {
+        match *run {
+            [first, .., last] if run.len() >= least => runs.push((first, last)),
+            _ => single.extend(run),
+        }
+    }
+    (runs, single)
 }
 
 fn is_plain(text: &str, punctuation: &[u8]) -> bool {
