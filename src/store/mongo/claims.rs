@@ -46,6 +46,14 @@ struct Locks {
     ids: watch::Sender<Vec<Document>>,
 }
 
+/// What came of trying a lock.
+enum Attempt {
+    Locked,
+    /// Locked, in place of this session, which had stopped renewing it.
+    Lapsed(Document),
+    Busy,
+}
+
 impl Locks {
     fn new(collection: Collection<Document>) -> Self {
         let (holder, (ids, mut watched)) = (ObjectId::new(), watch::channel(Vec::new()));
@@ -83,46 +91,69 @@ impl MongoStore {
         let locks = claims.locks.get_or_insert_with(|| Locks::new(self.collections.locks.clone()));
         locks.ids.send_modify(|ids| ids.push(id.clone()));
         let (give_up, [mut pause, longest_pause]) = (Instant::now() + LONGEST_WAIT, PAUSES);
-        let now = loop {
+        let (now, expired) = loop {
             let now = self.clock.now().await?;
-            let locked = self.lock(&id, locks.holder, session.id(), now).await?;
-            let live =
-                self.collections.claims.find_one(doc! {"_id": &id, "expires_at": {"$gt": now}});
-            if let Some(first) = live.read_concern(ReadConcern::majority()).await? {
+            let attempt = self.lock(&id, locks.holder, session.id(), now).await?;
+            // By its id alone, which needs no plan.
+            let stored = self.collections.claims.find_one(doc! {"_id": &id});
+            let stored = stored.read_concern(ReadConcern::majority()).await?;
+            let is_live = |claim: &&Document| claim.get_i64("expires_at").is_ok_and(|at| at > now);
+            if let Some(first) = stored.as_ref().filter(is_live) {
                 return Ok(Claimed::Before(first.get_str("message_id").unwrap_or_default().into()));
-            } else if locked {
-                break now;
-            } else if Instant::now() >= give_up {
-                return Err(Error::custom(format!(
-                    "another transaction has held the same dedupe key or inbox id for {LONGEST_WAIT:?}"
-                )));
             }
-            sleep(pause).await;
-            pause = longest_pause.min(pause * 2);
+            match attempt {
+                Attempt::Locked => break (now, stored.is_some()),
+                // Only now: a session whose claim is committed may have gone on to other work.
+                Attempt::Lapsed(other) => self.collections.kill_sessions(vec![other]).await?,
+                Attempt::Busy if Instant::now() >= give_up => {
+                    return Err(Error::custom(format!(
+                        "another transaction has held the same dedupe key or inbox id for {LONGEST_WAIT:?}"
+                    )));
+                }
+                Attempt::Busy => {
+                    sleep(pause).await;
+                    pause = longest_pause.min(pause * 2);
+                }
+            }
         };
-        let expired = doc! {"_id": id, "expires_at": {"$lte": now}};
-        let taken = doc! {"message_id": &claim.message_id, "expires_at": now + millis(claim.lasts)};
-        self.collections.claims.replace_one(expired, taken).upsert(true).session(session).await?;
+        let expires_at = now + millis(claim.lasts);
+        let taken = doc! {"_id": &id, "message_id": &claim.message_id, "expires_at": expires_at};
+        if expired {
+            let expired = doc! {"_id": id, "expires_at": {"$lte": now}};
+            self.collections
+                .claims
+                .replace_one(expired, taken)
+                .upsert(true)
+                .session(session)
+                .await?;
+        } else {
+            self.collections.claims.insert_one(taken).session(session).await?;
+        }
         claims.taken.insert(name, claim.message_id.clone());
         Ok(Claimed::First)
     }
 
-    /// Returns whether the lock is now `holder`'s.
     async fn lock(
         &self,
         id: &Document,
         holder: ObjectId,
         session: &Document,
         now: i64,
-    ) -> Result<bool> {
+    ) -> Result<Attempt> {
+        let (locks, expires_at) = (&self.collections.locks, now + millis(LOCK_LASTS));
+        let lock = doc! {"_id": id, "holder": holder, "session": session, "expires_at": expires_at};
+        // As a rule there is none, and an insert is much quicker than an upsert.
+        if unless_duplicate(locks.insert_one(&lock).await)?.is_some() {
+            return Ok(Attempt::Locked);
+        }
         let free = doc! {"_id": id, "$or": [{"expires_at": {"$lte": now}}, {"holder": holder}]};
-        let lock =
-            doc! {"holder": holder, "session": session, "expires_at": now + millis(LOCK_LASTS)};
-        let replace = self.collections.locks.find_one_and_replace(free, lock).upsert(true);
-        let Some(before) = unless_duplicate(replace.await)? else { return Ok(false) };
-        let lapsed = before.iter().filter_map(|lock| lock.get_document("session").ok());
-        let lapsed = lapsed.filter(|other| *other != session).cloned().collect();
-        self.collections.kill_sessions(lapsed).await.map(|()| true)
+        let replace = locks.find_one_and_replace(free, lock).upsert(true);
+        let Some(before) = unless_duplicate(replace.await)? else { return Ok(Attempt::Busy) };
+        let lapsed = before.as_ref().and_then(|lock| lock.get_document("session").ok());
+        Ok(lapsed
+            .filter(|other| *other != session)
+            .cloned()
+            .map_or(Attempt::Locked, Attempt::Lapsed))
     }
 
     /// Returns whether more remain.

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use mongodb::bson::{Document, doc};
 
 use super::Mongo;
-use crate::support::message;
+use crate::support::{message, until};
 
 #[tokio::test]
 async fn concurrent_repeats_store_one_message_and_all_commit() {
@@ -59,4 +59,23 @@ async fn a_copy_takes_over_from_a_consumer_that_has_frozen() {
     outbox.commit().await.unwrap();
     frozen.commit().await.unwrap_err();
     mongo.assert_saved(&["effect"]).await;
+}
+
+#[tokio::test]
+async fn a_lock_that_outlived_its_commit_aborts_nobody() {
+    let mongo = Mongo::new().await;
+    let (handle, locks) = (mongo.writer(), mongo.db.collection::<Document>("outbox_locks"));
+    let inbox = handle.inbox("billing");
+    let first = inbox.begin("id").await.unwrap().unwrap();
+    let mut lock = locks.find_one(doc! {}).await.unwrap().unwrap();
+    first.commit().await.unwrap();
+    until("the release", async || locks.count_documents(doc! {}).await.unwrap() == 0).await;
+
+    // As if the release had failed, and the driver had given the session to other work.
+    let mut other = handle.begin();
+    mongo.save(&mut other, "unrelated").await;
+    lock.extend(doc! {"expires_at": 0, "session": other.session().await.unwrap().id()});
+    locks.insert_one(lock).await.unwrap();
+    assert!(inbox.begin("id").await.unwrap().is_none());
+    other.commit().await.unwrap();
 }
