@@ -188,6 +188,27 @@ async fn no_password_is_printed() {
     let url = Broker::named("rabbitmq").await.url.replace(":guest@", ":hunter2@");
     let variables = [("DATABASE_URL", &*db.url), ("AMQP_URL", &url), ("RUST_LOG", "trace")];
     finish(start(&variables, "relay --once")).await.says(1, "RabbitMQ is away").hides("hunter2");
+
+    let db = TestDb::new(Kind::Postgres).await;
+    let mut with_key = url::Url::parse(&db.url).unwrap();
+    with_key.query_pairs_mut().append_pair("sslpassword", "hunter2");
+    let variables = [("DATABASE_URL", with_key.as_str()), ("AMQP_URL", &url), ("RUST_LOG", "info")];
+    finish(start(&variables, "relay --once")).await.says(0, "Published 0").hides("hunter2");
+}
+
+#[tokio::test]
+async fn values_may_have_quotes_spaces_and_line_ends() {
+    let db = TestDb::new(Kind::Postgres).await;
+    let variables = [
+        ("DATABASE_URL", &*db.url),
+        ("OUTBOX_SCHEMA", "\"messaging\"\r"),
+        ("OUTBOX_PREFIX", "billing_ \r"),
+    ];
+    finish(start(&variables, "migrate")).await.says(0, "");
+    let found = db.column::<i32>("SELECT version FROM messaging.billing_outbox_migrations").await;
+    assert_eq!(found, [1]);
+    run(&db, "list --state dead,Retrying").await.says(3, "no message matches");
+    run(&db, "list --state dad").await.says(2, "use one of ready");
 }
 
 #[tokio::test]

@@ -42,11 +42,14 @@ enum IfMissing {
     Fail,
 }
 
+/// Without the quotes and the line end that some readers of env files leave on a value.
+fn bare(value: Option<&str>) -> &str {
+    value.unwrap_or_default().trim().trim_matches(['"', '\''])
+}
+
 impl Database {
     pub(crate) fn tables(&self) -> Tables {
-        Tables::new()
-            .schema(self.schema.as_deref().unwrap_or_default())
-            .prefix(self.prefix.as_deref().unwrap_or_default())
+        Tables::new().schema(bare(self.schema.as_deref())).prefix(bare(self.prefix.as_deref()))
     }
 
     pub(crate) async fn migrate(&self) -> Outcome {
@@ -88,7 +91,7 @@ impl Database {
     }
 
     fn url(&self) -> Outcome<Url<'_>> {
-        let url = self.database_url.as_deref().unwrap_or_default().trim().trim_matches(['"', '\'']);
+        let url = bare(self.database_url.as_deref());
         match url.split_once("://").map(|(scheme, _)| scheme) {
             _ if url.is_empty() => {
                 Err(Failure::usage("no database given: set DATABASE_URL, or pass --database-url"))

@@ -3,10 +3,7 @@
 use std::collections::HashSet;
 
 use axum_outbox::admin::{Filter, State};
-use clap::{
-    Args,
-    builder::{PossibleValuesParser, TypedValueParser},
-};
+use clap::Args;
 
 use crate::failure::{Failure, Outcome};
 
@@ -15,8 +12,7 @@ pub(crate) struct Selection {
     /// Only the messages with these ids
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Only messages in this state; give several with commas
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = state_parser())]
+    #[arg(long, value_delimiter = ',', help = state_help())]
     state: Vec<State>,
     /// Only messages with this topic
     #[arg(long)]
@@ -29,9 +25,9 @@ pub(crate) struct Selection {
     destination: Option<String>,
 }
 
-fn state_parser() -> impl TypedValueParser<Value = State> {
-    PossibleValuesParser::new(State::ALL.iter().map(|state| state.as_str()))
-        .try_map(|name| name.parse::<State>())
+fn state_help() -> String {
+    let names = Vec::from_iter(State::ALL.iter().map(|state| state.as_str())).join(", ");
+    format!("Only messages in this state; give several with commas: {names}")
 }
 
 impl Selection {

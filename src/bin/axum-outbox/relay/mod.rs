@@ -44,9 +44,11 @@ pub(crate) async fn run(database: &Database, options: Options, output: Output) -
 
 fn start_logging() {
     let wanted = EnvFilter::try_from_default_env().unwrap_or_else(|_| "axum_outbox=info".into());
-    // Below this level, lapin logs the frames that carry the password.
-    let allowed =
-        Targets::new().with_default(LevelFilter::TRACE).with_target("lapin", LevelFilter::WARN);
+    // lapin logs the frames that carry the password, and sqlx each URL parameter that it ignores.
+    let allowed = Targets::new()
+        .with_default(LevelFilter::TRACE)
+        .with_target("lapin", LevelFilter::WARN)
+        .with_target("sqlx_postgres::options", LevelFilter::OFF);
     let format = tracing_subscriber::fmt().with_ansi(false).with_target(false);
     format.with_writer(|| LogWriter).with_env_filter(wanted).finish().with(allowed).init();
 }
