@@ -24,13 +24,15 @@ pub(super) fn parse(urls: &str) -> Result<Vec<AMQPUri>, DbErr> {
 
 fn parse_one(url: &str) -> Result<AMQPUri, String> {
     let mut uri: AMQPUri = url.parse()?;
-    if uri.authority.host.contains(',') {
-        return Err("it lists hosts, but each node needs a whole URL".into());
-    }
     // Part of the password was then read as the host, and would be looked up and logged.
     let after_host = url.split_once("://").and_then(|(_, rest)| rest.split_once(['/', '?']));
     if after_host.is_some_and(|(_, rest)| rest.contains('@')) {
         return Err("it has a `/` or `?` before an `@`".into());
+    }
+    if uri.authority.host.contains(',') || after_host.is_some_and(|(_, rest)| rest.contains(',')) {
+        return Err(
+            "it lists hosts, but each node needs a whole URL; in a vhost, a comma is %2C".into()
+        );
     }
     // By the specification a trailing slash names the empty virtual host, which nobody has.
     if uri.vhost.is_empty() {
@@ -87,6 +89,7 @@ mod tests {
             "amqp://u:hunter2#x@mq",
             "amqp://u:1/hunter2@mq",
             "amqp://u:hunter2@a,b",
+            "amqp://u:hunter2@a/shop,b/shop",
             "amqp://u:p@hunter2/x@mq",
         ];
         for url in bad {

@@ -161,3 +161,11 @@ async fn the_example_reaches_pika_in_order_and_a_409_sends_nothing() {
     let mongo = Mongo::unmigrated().await;
     orders_reach_pika("mongodb", &mongo.url, mongo.until_empty()).await;
 }
+
+#[tokio::test]
+async fn an_isolation_level_is_refused() {
+    let mut outbox = Mongo::new().await.writer().begin();
+    outbox.set_isolation_level(sea_orm::IsolationLevel::Serializable).unwrap();
+    let error = outbox.session().await.unwrap_err().to_string();
+    assert!(error.contains("no isolation levels"), "{error}");
+}
