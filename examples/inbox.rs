@@ -67,6 +67,10 @@ async fn consume(url: &str, inbox: &Inbox) -> common::Outcome {
     println!("consuming {}", queue.name());
     while let Some(delivery) = deliveries.try_next().await? {
         let id = delivery.properties.message_id().as_ref().map_or("", |id| id.as_str());
+        if id.trim().is_empty() {
+            delivery.reject(Default::default()).await?;
+            continue;
+        }
         bill(inbox, id, &delivery.data).await?;
         // A crash before this line only makes a copy, which the inbox skips.
         delivery.ack(Default::default()).await?;

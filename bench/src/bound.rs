@@ -34,7 +34,6 @@ struct Running {
     publisher: Publisher,
 }
 
-#[derive(Clone)]
 pub(crate) struct BareTable(PgPool);
 
 impl BareTable {

@@ -83,6 +83,7 @@ impl Tables {
     }
 
     /// Checks that this release can use the tables, and returns them with their schema filled in.
+    #[doc(hidden)]
     pub async fn check(&self, db: &impl ConnectionTrait) -> Result<Self, DbErr> {
         let tables = self.resolve(db).await?;
         let applied = tables.applied(db).await?;

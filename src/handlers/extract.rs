@@ -112,9 +112,11 @@ impl<E: Into<DeliveryError>> HandlerOutput for Result<(), E> {
 )]
 pub trait HandlerFn<Arguments, S>: Send + Sync + 'static {
     /// The names of the events among its arguments.
+    #[doc(hidden)]
     fn events() -> Vec<&'static str>;
 
     /// Makes the arguments, and starts the call.
+    #[doc(hidden)]
     fn call(
         &self,
         call: &Call,

@@ -56,7 +56,8 @@ pub struct DestinationHealth {
 impl Health {
     /// Whether the relay runs and reaches its database: the answer for a readiness probe.
     ///
-    /// A broker that is away does not count, since requests go on without it.
+    /// A broker that is away does not count, since requests go on without it. An instance that
+    /// relays nothing does not check its database.
     pub fn is_ready(&self) -> bool {
         self.running && self.database_error.is_none()
     }

@@ -97,6 +97,8 @@ pub enum Outcome {
 }
 
 /// Bounds on the relay's use of a transport.
+///
+/// It may gain fields in a minor release, so end a literal with `..Limits::default()`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// Messages that await an outcome.

@@ -42,6 +42,7 @@ pub(super) struct Slot {
     partition: u8,
     size: usize,
     held: bool,
+    /// Known from the message too, but that is seldom in the cache.
     has_failed: bool,
     was_due: bool,
 }
