@@ -57,6 +57,28 @@ async fn the_rows_around_an_open_insert_are_removed(db: TestDb) {
     open.commit().await.unwrap();
 }
 
+on_databases!(discards_beside_an_open_insert_do_not_stop_the_relay: postgres mysql mariadb);
+async fn discards_beside_an_open_insert_do_not_stop_the_relay(db: TestDb) {
+    db.commit((0..100).map(|number| message(&number.to_string(), "in flight"))).await;
+    let open = db.pool.begin().await.unwrap();
+    db.writer().write_in(&open, message("key", "open")).await.unwrap();
+    let (gate, (entered, mut entries)) = (Arc::new(Semaphore::new(0)), mpsc::unbounded_channel());
+    let handler_gate = gate.clone();
+    let handler = Handler::new(move |_| {
+        entered.send(()).unwrap();
+        let gate = handler_gate.clone();
+        async move { Ok(gate.acquire().await.map(drop)?) }
+    });
+    let handle = db.start(handler.concurrency(100)).await;
+    for _ in 0..100 {
+        entries.recv().await;
+    }
+    assert_eq!(handle.admin().discard(&Filter::all().position(100)).await.unwrap(), 1);
+    gate.add_permits(100);
+    db.until_empty().await;
+    open.commit().await.unwrap();
+}
+
 async fn a_large_payload_after_pages_of_small_ones_arrives_whole(db: TestDb) {
     let (sink, large) = (Sink::new(), "x".repeat(100_000));
     let small = (0..2100).map(|number| message(&number.to_string(), "small"));

@@ -45,7 +45,8 @@ impl SqlStore {
         let fence = format!(" AND EXISTS (SELECT 1 {held} AND settled < {number})");
         let mut script = dialect.transaction();
         let lock = script.push(format!("SELECT 1 {held}{}", dialect.for_update()));
-        push_changes(dialect, &mut script, &settlement.changes, &fence);
+        let first_try = self.settling.lock().insert(settlement.lease.destination.clone());
+        push_changes(dialect, &mut script, &settlement.changes, &fence, first_try);
         let destination = dialect.text(&settlement.lease.destination);
         for Release { key, count } in &settlement.releases {
             let holders = dialect.holders(&destination, &dialect.bytes(key), "");
@@ -70,6 +71,7 @@ impl SqlStore {
             ));
         }
         let applied = !self.run(script).await?.rows(lock).is_empty();
+        self.settling.lock().remove(&settlement.lease.destination);
         // The log is flushed in order, so a commit that waits covers those before it.
         self.unflushed.store(if lazy { unflushed } else { 0 }, Relaxed);
         let holds = |change: &Change| matches!(&change.action, Action::Update(update) if update.holds_key == Some(true));
@@ -84,7 +86,7 @@ impl SqlStore {
         let dialect = self.dialect().await?;
         let mut script = dialect.transaction();
         script.push(format!("UPDATE {} SET amendments = amendments + 1", dialect.destinations));
-        let steps = push_changes(dialect, &mut script, changes, "");
+        let steps = push_changes(dialect, &mut script, changes, "", false);
         let results = self.inspect(script).await?;
         Ok(steps.into_iter().map(|step| results.affected(step)).sum())
     }
@@ -96,6 +98,7 @@ fn push_changes(
     script: &mut Script,
     changes: &[Change],
     fence: &str,
+    all_there: bool,
 ) -> Vec<Step> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for change in changes {
@@ -112,7 +115,7 @@ fn push_changes(
             _ => ROWS_PER_STATEMENT,
         };
         for chunk in group.chunks(size) {
-            let condition = format!("{}{fence}", matching(dialect, chunk, from));
+            let condition = format!("{}{fence}", matching(dialect, chunk, from, all_there));
             if kind == Kind::Requeue {
                 let columns = "destination, partition_id, message_id, topic, message_key, \
                                created_at, size, properties, payload";
@@ -151,8 +154,9 @@ fn kind(action: &Action) -> Kind<'_> {
     }
 }
 
-fn matching(dialect: &Dialect, changes: &[&Change], from: &[State]) -> String {
-    let positions = dialect.at(&Vec::from_iter(changes.iter().map(|change| change.position)));
+fn matching(dialect: &Dialect, changes: &[&Change], from: &[State], all_there: bool) -> String {
+    let positions = Vec::from_iter(changes.iter().map(|change| change.position));
+    let positions = dialect.at(&positions, all_there);
     let ids = dialect.among_texts("message_id", changes.iter().map(|change| &*change.message_id));
     format!("{positions} AND {}", unplanned(&format!("{ids} AND {}", in_states(from))))
 }

@@ -61,6 +61,8 @@ pub struct SqlStore {
     /// The destinations whose last page was full of small payloads. The next is read as if it
     /// were too, which at worst reads one page of large ones in vain.
     small_backlogs: Mutex<BTreeSet<Arc<str>>>,
+    /// The destinations whose last settlement has not been answered.
+    settling: Mutex<BTreeSet<Arc<str>>>,
     /// Rows deleted since a settlement last waited for the disk.
     unflushed: AtomicUsize,
 }
@@ -75,6 +77,7 @@ impl SqlStore {
             dialect: OnceCell::new(),
             floors: Arc::default(),
             joined: Mutex::default(),
+            settling: Mutex::default(),
             small_backlogs: Mutex::default(),
             unflushed: AtomicUsize::new(0),
         }

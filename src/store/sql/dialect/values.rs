@@ -67,13 +67,15 @@ impl Dialect {
         }
     }
 
-    /// Whether the row at hand is at one of `positions`, which rise, in the form that finds them soonest.
-    pub(in crate::store::sql) fn at(&self, positions: &[i64]) -> String {
+    /// Whether the row at hand is at one of `positions`, which rise, in the form that finds them
+    /// soonest. `all_there` says that none of these rows is likely to be gone.
+    pub(in crate::store::sql) fn at(&self, positions: &[i64], all_there: bool) -> String {
         let listed = |positions: &[i64]| self.among("id", positions.iter().copied());
         if self.backend == MySql {
-            // InnoDB waits for any row that an open transaction has in a range, or just after it.
+            // InnoDB waits for any row that an open transaction has in a range, or next after it.
             // So a range has no gaps, and leaves the last of its run to the list.
-            let (runs, mut single) = runs(positions, SHORT_RUN);
+            let (runs, mut single) =
+                runs(positions, if all_there { SHORT_RUN } else { usize::MAX });
             single.extend(runs.iter().map(|(_, last)| last));
             let range =
                 |(first, last): &(i64, i64)| format!("id BETWEEN {first} AND {} OR ", last - 1);
