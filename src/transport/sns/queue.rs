@@ -93,16 +93,22 @@ impl Worker {
         let (mut taken, mut entries, mut size) = (Vec::new(), Vec::new(), 0);
         // The relay has given up on a batch that it no longer listens to.
         messages.retain(|next| !next.outcomes.is_closed());
-        while let Some(next) = messages.pop_front() {
+        // An entry is no smaller than its payload, so few are built only to find that they wait.
+        let may_fit =
+            |size, next: &Waiting| size == 0 || size + next.message.payload.len() <= MAX_BYTES;
+        while let Some(next) = messages.pop_front_if(|next| may_fit(size, next)) {
             let Some(entry) = next.entry(&self.sns) else { continue };
             size += entry.size;
             if size > MAX_BYTES {
-                let waiting = &mut self.sns.queue.lock().waiting;
-                messages.into_iter().rev().chain([next]).for_each(|rest| waiting.push_front(rest));
+                messages.push_front(next);
                 break;
             }
             taken.push(next);
             entries.push(entry);
+        }
+        if !messages.is_empty() {
+            let waiting = &mut self.sns.queue.lock().waiting;
+            messages.into_iter().rev().for_each(|rest| waiting.push_front(rest));
         }
         (taken, entries)
     }
