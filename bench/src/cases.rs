@@ -23,8 +23,8 @@ static HANDLER: Ours = Ours { through_handler: true, ..PLAIN };
 pub(crate) const FEW_REQUESTS: u32 = 1000;
 
 pub(crate) struct Group {
-    pub(crate) name: &'static str,
-    pub(crate) title: &'static str,
+    pub(crate) name: String,
+    pub(crate) title: String,
     pub(crate) cases: Vec<Case>,
 }
 
@@ -32,7 +32,7 @@ impl Group {
     /// A group whose ratios lie within the noise of their targets gets more.
     pub(crate) fn rounds(&self) -> usize {
         let close = ["write", "drain-classic", "drain-nothing", "wide-databases"];
-        if close.contains(&self.name) { 7 } else { 3 }
+        if close.contains(&&*self.name) { 11 } else { 3 }
     }
 }
 
@@ -147,17 +147,22 @@ pub(crate) fn groups(peers: &[&'static dyn Contender]) -> Vec<Group> {
     };
     let beside_bounds =
         |case: Case| [case.clone().beside(&Lapin, &[]), vec![case.of(&BareRelay)]].concat();
-    let group = |name, title, cases| Group { name, title, cases };
+    let group =
+        |name: &str, title: &str, cases| Group { name: name.into(), title: title.into(), cases };
     let with_peers =
         |case: Case| peers.iter().map(|peer| case.clone().of(*peer)).collect::<Vec<_>>();
     #[cfg(any(feature = "kafka", feature = "sns"))]
-    let beside_client = |workload: fn(Way) -> Workload, client, ms| {
+    let into_mock = |workload: fn(Way) -> Workload, system: &str, client, ms| {
         let from = |source| workload(Way { source, delay: Duration::from_millis(ms) });
         let bound = (ms == 0).then(|| doing(from(Source::BareSql), BareRelay.name()));
         let both = [doing(from(Source::Memory), client), doing(from(Source::Outbox), OURS.name())];
         // A quick mock takes under half a second over the usual number.
         let messages = if ms < 10 { 120_000 } else { 50_000 };
-        both.into_iter().chain(bound).map(|case| Case { messages, ..case }).collect()
+        Group {
+            name: format!("drain-{system}-{ms}ms"),
+            title: format!("Drain into a mock of {system} that answers in {ms} ms"),
+            cases: both.into_iter().chain(bound).map(|case| Case { messages, ..case }).collect(),
+        }
     };
     vec![
         group(
@@ -180,35 +185,15 @@ pub(crate) fn groups(peers: &[&'static dyn Contender]) -> Vec<Group> {
             Case { queue: Some("quorum"), ..drain() }.beside(&Lapin, peers),
         ),
         #[cfg(feature = "kafka")]
-        group(
-            "drain-kafka-instant",
-            "Drain into a mock Kafka cluster that answers at once",
-            beside_client(Workload::Kafka, "plain rdkafka", 0),
-        ),
+        into_mock(Workload::Kafka, "kafka", "plain rdkafka", 0),
         #[cfg(feature = "kafka")]
-        group(
-            "drain-kafka-2ms",
-            "Drain into a mock Kafka cluster that answers in 2 ms",
-            beside_client(Workload::Kafka, "plain rdkafka", 2),
-        ),
+        into_mock(Workload::Kafka, "kafka", "plain rdkafka", 2),
         #[cfg(feature = "kafka")]
-        group(
-            "drain-kafka-10ms",
-            "Drain into a mock Kafka cluster that answers in 10 ms",
-            beside_client(Workload::Kafka, "plain rdkafka", 10),
-        ),
+        into_mock(Workload::Kafka, "kafka", "plain rdkafka", 10),
         #[cfg(feature = "sns")]
-        group(
-            "drain-sns-instant",
-            "Drain into a mock SNS topic that answers at once",
-            beside_client(Workload::Sns, "plain aws-sdk-sns", 0),
-        ),
+        into_mock(Workload::Sns, "sns", "plain aws-sdk-sns", 0),
         #[cfg(feature = "sns")]
-        group(
-            "drain-sns-20ms",
-            "Drain into a mock SNS topic that answers in 20 ms",
-            beside_client(Workload::Sns, "plain aws-sdk-sns", 20),
-        ),
+        into_mock(Workload::Sns, "sns", "plain aws-sdk-sns", 20),
         group(
             "drain-nothing",
             "Drain into a sink that does nothing",

@@ -34,7 +34,7 @@ use self::{
 struct Arguments {
     /// Runs only the groups whose names start with one of these
     groups: Vec<String>,
-    /// How often each case runs, in place of its group's 3 or 7 times
+    /// How often each case runs, in place of its group's 3 or 11 times
     #[arg(long)]
     rounds: Option<usize>,
     /// Lists the groups
@@ -52,7 +52,7 @@ pub fn main(peers: Vec<&'static dyn Contender>) -> Result<()> {
     if let Some(label) = arguments.case {
         let group = groups
             .iter()
-            .find(|group| arguments.groups == [group.name])
+            .find(|group| arguments.groups == [&*group.name])
             .context("no such group")?;
         let case = group.cases.iter().find(|case| case.label == label).context("no such case")?;
         let figures = tokio::runtime::Runtime::new()?.block_on(workloads::run(case))?;
@@ -77,7 +77,7 @@ pub fn main(peers: Vec<&'static dyn Contender>) -> Result<()> {
 /// In a process of its own, so that no case inherits another's tasks or memory.
 fn run_apart(group: &Group, label: &str) -> Result<Figures> {
     let mut command = Command::new(std::env::current_exe()?);
-    let output = command.args([group.name, "--case", label]).stderr(Stdio::inherit()).output()?;
+    let output = command.args([&group.name, "--case", label]).stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "{}: {label} failed", group.name);
     let figures = serde_json::from_slice(&output.stdout)?;
     eprintln!("{}: {label}: {figures:.2?}", group.name);
