@@ -71,7 +71,7 @@ async fn discards_beside_an_open_insert_do_not_stop_the_relay(db: TestDb) {
     });
     let handle = db.start(handler.concurrency(100)).await;
     for _ in 0..100 {
-        entries.recv().await;
+        soon("a handler", entries.recv()).await.unwrap();
     }
     assert_eq!(handle.admin().discard(&Filter::all().position(100)).await.unwrap(), 1);
     gate.add_permits(100);

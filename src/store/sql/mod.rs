@@ -59,7 +59,7 @@ pub struct SqlStore {
     /// The destinations that a relay has joined through this store.
     joined: Mutex<BTreeSet<Arc<str>>>,
     /// The destinations whose last page was full of small payloads. The next is read as if it
-    /// were too, which at worst reads one page of large ones in vain.
+    /// were too. At worst InnoDB then reads a page of large ones in vain, past the fetch's deadline.
     small_backlogs: Mutex<BTreeSet<Arc<str>>>,
     /// The destinations whose last settlement has not been answered.
     settling: Mutex<BTreeSet<Arc<str>>>,

@@ -19,10 +19,11 @@ const POSTGRES_ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED
 const POSTGRES_LOCK_LIMIT: &str = "SET LOCAL lock_timeout = 2000";
 /// PostgreSQL gathers all rows of a FETCH before it sends the first.
 const FETCH_ROWS: usize = 128;
-/// A limit on waits for locks, and no gap locks, which would make inserts wait for the relay.
+/// No gap locks, which would make inserts wait for the relay, and a limit on waits for locks. A
+/// settlement that waits keeps its lease from being renewed, so it must give up well before that ends.
 #[cfg(feature = "mysql")]
 pub(in crate::store::sql) const MYSQL_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-    SET SESSION innodb_lock_wait_timeout = 5, lock_wait_timeout = 5";
+    SET SESSION innodb_lock_wait_timeout = 2, lock_wait_timeout = 5";
 
 impl Dialect {
     /// A script with no settings and no promise of atomicity.
