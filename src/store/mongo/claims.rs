@@ -96,15 +96,22 @@ impl MongoStore {
             let attempt = self.lock(&id, locks.holder, session.id(), now).await?;
             // By its id alone, which needs no plan.
             let stored = self.collections.claims.find_one(doc! {"_id": &id});
-            let stored = stored.read_concern(ReadConcern::majority()).await?;
-            let is_live = |claim: &&Document| claim.get_i64("expires_at").is_ok_and(|at| at > now);
-            if let Some(first) = stored.as_ref().filter(is_live) {
+            let stored = stored.read_concern(ReadConcern::majority()).await;
+            if let Ok(Some(first)) = &stored
+                && first.get_i64("expires_at").is_ok_and(|at| at > now)
+            {
                 return Ok(Claimed::Before(first.get_str("message_id").unwrap_or_default().into()));
             }
+            // Only now, since a session whose claim is committed may have gone on to other work.
+            // But even if the read has failed, since no other record of that session is left.
+            if let Attempt::Lapsed(other) = &attempt {
+                self.collections.kill_sessions(vec![other.clone()]).await?;
+            }
+            let expired = stored?.is_some();
             match attempt {
-                Attempt::Locked => break (now, stored.is_some()),
-                // Only now: a session whose claim is committed may have gone on to other work.
-                Attempt::Lapsed(other) => self.collections.kill_sessions(vec![other]).await?,
+                Attempt::Locked => break (now, expired),
+                // It may have committed just before its end.
+                Attempt::Lapsed(_) => {}
                 Attempt::Busy if Instant::now() >= give_up => {
                     return Err(Error::custom(format!(
                         "another transaction has held the same dedupe key or inbox id for {LONGEST_WAIT:?}"
