@@ -18,7 +18,10 @@ use crate::{
     store::{HasTables, SqlStore, Store},
     telemetry::Meters,
     transport::Transport,
-    write::{Listener, Pipeline, Provider, Shared, SizeLimits, Warnings, check_name},
+    write::{
+        Listener, Pipeline, Provider, Shared, SizeLimits, Warnings, check_isolation_level,
+        check_name,
+    },
 };
 
 /// Leaves room in a lease's owner for the id that makes it unique.
@@ -242,6 +245,7 @@ impl<S: Store> Builder<S> {
 
     fn check(&self) -> Result<(), String> {
         self.fault.clone().map_or(Ok(()), Err)?;
+        check_isolation_level::<S>(self.isolation_level)?;
         if self.limits.payload > S::LARGEST_PAYLOAD {
             return Err(format!(
                 "its store holds no payload over {} bytes: lower `max_payload`",

@@ -12,6 +12,9 @@ pub trait WriteStore: Send + Sync + 'static {
     /// The most bytes of payload that a row can hold.
     const LARGEST_PAYLOAD: usize = usize::MAX;
 
+    /// Whether a transaction can be given an isolation level.
+    const HAS_ISOLATION_LEVELS: bool = true;
+
     /// Begins a transaction.
     fn begin(
         &self,

@@ -1,6 +1,8 @@
-//! What `write` refuses, whatever the destination.
+//! What an `Outbox` refuses, whatever the destination.
 
-use crate::{HeaderValue, StoredMessage};
+use sea_orm::IsolationLevel;
+
+use crate::{HeaderValue, StoredMessage, store::WriteStore};
 
 const MAX_NAME: usize = 255;
 const MAX_HEADERS: usize = 64 << 10;
@@ -88,4 +90,13 @@ pub(crate) fn check_name(what: &str, text: &str) -> Result<(), String> {
         return Err(format!("its {what} contains NUL: remove it"));
     }
     check_length(what, text)
+}
+
+pub(crate) fn check_isolation_level<S: WriteStore>(
+    level: Option<IsolationLevel>,
+) -> Result<(), String> {
+    if level.is_some() && !S::HAS_ISOLATION_LEVELS {
+        return Err("this database has no isolation levels: leave the level unset".into());
+    }
+    Ok(())
 }

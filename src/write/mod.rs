@@ -13,7 +13,7 @@ mod warnings;
 
 pub use handle::OutboxHandle;
 pub(crate) use handle::Shared;
-pub(crate) use limits::{SizeLimits, check_length, check_name};
+pub(crate) use limits::{SizeLimits, check_isolation_level, check_length, check_name};
 pub(crate) use listener::Listener;
 #[cfg(feature = "mongodb")]
 pub use mongo::MongoSession;

@@ -46,13 +46,9 @@ impl WriteStore for MongoStore {
     /// A document holds 16 MiB, with its headers and last error.
     const LARGEST_PAYLOAD: usize = 15 << 20;
 
-    async fn begin(
-        &self,
-        options: TransactionOptions,
-    ) -> std::result::Result<MongoTransaction, DbErr> {
-        if options.isolation_level.is_some() {
-            return Err(DbErr::Custom("MongoDB has no isolation levels: leave it unset".into()));
-        }
+    const HAS_ISOLATION_LEVELS: bool = false;
+
+    async fn begin(&self, _: TransactionOptions) -> std::result::Result<MongoTransaction, DbErr> {
         self.ensure_checked().await?;
         let client = self.collections.database.client();
         let mut session = client.start_session().await.map_err(db_error)?;

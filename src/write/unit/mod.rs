@@ -14,7 +14,7 @@ use tokio::sync::{Notify, OwnedMutexGuard};
 
 use self::savepoints::Mark;
 use super::{
-    Headers, Shared,
+    Headers, Shared, check_isolation_level,
     pipeline::{Prepared, refused},
 };
 use crate::{
@@ -207,6 +207,7 @@ impl<S: WriteStore> Unit<S> {
 
     /// Applies the options that are set. Once the transaction has begun, they must match it.
     pub(super) fn configure(&self, asked: TransactionOptions) -> Result<(), DbErr> {
+        check_isolation_level::<S>(asked.isolation_level).map_err(DbErr::Custom)?;
         let mut state = self.open(None)?;
         let options = TransactionOptions {
             isolation_level: asked.isolation_level.or(state.options.isolation_level),

@@ -164,8 +164,10 @@ async fn the_example_reaches_pika_in_order_and_a_409_sends_nothing() {
 
 #[tokio::test]
 async fn an_isolation_level_is_refused() {
-    let mut outbox = Mongo::new().await.writer().begin();
-    outbox.set_isolation_level(sea_orm::IsolationLevel::Serializable).unwrap();
-    let error = outbox.session().await.unwrap_err().to_string();
-    assert!(error.contains("no isolation levels"), "{error}");
+    let (mongo, level) = (Mongo::unmigrated().await, sea_orm::IsolationLevel::Serializable);
+    let at_start = mongo.builder(Sink::new()).isolation_level(level).build().unwrap_err();
+    let later = mongo.writer().begin().set_isolation_level(level).unwrap_err();
+    for error in [at_start, later] {
+        assert!(error.to_string().contains("no isolation levels"), "{error}");
+    }
 }
