@@ -91,7 +91,7 @@ impl MongoStore {
         let locks = claims.locks.get_or_insert_with(|| Locks::new(self.collections.locks.clone()));
         locks.ids.send_modify(|ids| ids.push(id.clone()));
         let (give_up, [mut pause, longest_pause]) = (Instant::now() + LONGEST_WAIT, PAUSES);
-        let (now, expired) = loop {
+        let (now, has_expired_claim) = loop {
             let now = self.clock.now().await?;
             let attempt = self.lock(&id, locks.holder, session.id(), now).await?;
             // By its id alone, which needs no plan.
@@ -107,9 +107,9 @@ impl MongoStore {
             if let Attempt::Lapsed(other) = &attempt {
                 self.collections.kill_sessions(vec![other.clone()]).await?;
             }
-            let expired = stored?.is_some();
+            let stored = stored?;
             match attempt {
-                Attempt::Locked => break (now, expired),
+                Attempt::Locked => break (now, stored.is_some()),
                 // It may have committed just before its end.
                 Attempt::Lapsed(_) => {}
                 Attempt::Busy if Instant::now() >= give_up => {
@@ -125,7 +125,7 @@ impl MongoStore {
         };
         let expires_at = now + millis(claim.lasts);
         let taken = doc! {"_id": &id, "message_id": &claim.message_id, "expires_at": expires_at};
-        if expired {
+        if has_expired_claim {
             let expired = doc! {"_id": id, "expires_at": {"$lte": now}};
             self.collections
                 .claims

@@ -76,10 +76,10 @@ impl SqlStore {
         }
 
         let mut rows = std::mem::take(&mut results.ready_rows);
-        if rows.len() == fetch.ready.max(1) && rows.iter().all(|read| read.has_payload) {
+        let more_ready = fetch.ready > 0 && cut(&mut rows, fetch.ready, fetch.bytes);
+        if more_ready && rows.iter().all(|read| read.has_payload) {
             self.small_backlogs.lock().insert(lease.destination.clone());
         }
-        let more_ready = fetch.ready > 0 && cut(&mut rows, fetch.ready, fetch.bytes);
         let mut page = Page { more_ready, ..Page::default() };
         let keys_held = results.value::<i64>(fence)?.is_some();
         if let Some(scan) = scan {

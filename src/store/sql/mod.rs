@@ -61,7 +61,7 @@ pub struct SqlStore {
     /// The destinations whose last page was full of small payloads. The next is read as if it
     /// were too. At worst InnoDB then reads a page of large ones in vain, past the fetch's deadline.
     small_backlogs: Mutex<BTreeSet<Arc<str>>>,
-    /// The destinations whose last settlement has not been answered.
+    /// The destinations whose last settlement has not been answered, so that its rows may be gone.
     settling: Mutex<BTreeSet<Arc<str>>>,
     /// Rows deleted since a settlement last waited for the disk.
     unflushed: AtomicUsize,
