@@ -1,4 +1,9 @@
-//! What the dashboard and the command must not show as it is.
+//! The care for users' text that the library and the command share.
+
+/// Without the quotes and the line end that some readers of env files leave on a value.
+pub fn bare(value: &str) -> &str {
+    value.trim().trim_matches(['"', '\'']).trim()
+}
 
 /// Characters that show as nothing, steer a terminal, break a line, or reorder the text around them.
 pub fn is_hidden(character: char) -> bool {

@@ -9,6 +9,7 @@ use sea_orm::IsolationLevel;
 use serde::{Deserializer, de};
 
 use super::Backoff;
+use crate::text::bare;
 
 /// Reads a duration such as `5s`, `1.5h`, `2 minutes`, `1h 30m` or `7 days`, in any letter case.
 ///
@@ -82,7 +83,7 @@ macro_rules! readers {
     ($($name:ident: $type:ty = $parse:expr;)+) => {$(
         pub(super) fn $name<'de, D: Deserializer<'de>>(from: D) -> Result<Option<$type>, D::Error> {
             let text = text(from)?;
-            let text = text.as_deref().map(str::trim).filter(|text| !text.is_empty());
+            let text = text.as_deref().map(bare).filter(|text| !text.is_empty());
             text.map($parse).transpose().map_err(de::Error::custom)
         }
     )+};

@@ -91,6 +91,15 @@ fn durations_and_sizes_are_read_as_people_write_them() {
 }
 
 #[test]
+fn quotes_and_line_ends_from_an_env_file_are_dropped() {
+    let variables =
+        [("SCHEMA", "\"messaging\"\r"), ("PREFIX", "''"), ("KEEP_DELIVERED", "'1h 30m' ")];
+    let settings = from_source(environment(&variables)).unwrap();
+    assert_eq!((settings.schema.as_deref(), settings.prefix), (Some("messaging"), None));
+    assert_eq!(settings.keep_delivered, Some(Duration::from_mins(90)));
+}
+
+#[test]
 fn a_mistake_is_refused_with_what_to_write() {
     for (json, advice) in [
         (json!({"shutdown_timeout": 30}), "needs a unit"),

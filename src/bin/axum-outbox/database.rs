@@ -7,6 +7,7 @@ use axum_outbox::{
     admin::Admin,
     migration::Version,
     store::{HasTables, SqlStore},
+    text::bare,
 };
 use clap::Args;
 use sea_orm::{ConnectOptions, DatabaseConnection};
@@ -42,14 +43,11 @@ enum IfMissing {
     Fail,
 }
 
-/// Without the quotes and the line end that some readers of env files leave on a value.
-fn bare(value: Option<&str>) -> &str {
-    value.unwrap_or_default().trim().trim_matches(['"', '\''])
-}
-
 impl Database {
     pub(crate) fn tables(&self) -> Tables {
-        Tables::new().schema(bare(self.schema.as_deref())).prefix(bare(self.prefix.as_deref()))
+        let [schema, prefix] =
+            [&self.schema, &self.prefix].map(|name| name.as_deref().map_or("", bare));
+        Tables::new().schema(schema).prefix(prefix)
     }
 
     pub(crate) async fn migrate(&self) -> Outcome {
@@ -91,7 +89,7 @@ impl Database {
     }
 
     fn url(&self) -> Outcome<Url<'_>> {
-        let url = bare(self.database_url.as_deref());
+        let url = self.database_url.as_deref().map_or("", bare);
         match url.split_once("://").map(|(scheme, _)| scheme) {
             _ if url.is_empty() => {
                 Err(Failure::usage("no database given: set DATABASE_URL, or pass --database-url"))

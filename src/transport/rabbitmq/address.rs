@@ -3,13 +3,15 @@
 use lapin::uri::AMQPUri;
 use sea_orm::DbErr;
 
+use crate::text::bare;
+
 /// RabbitMQ proposes 60 seconds, with which an idle connection's death goes unnoticed for 120.
 const HEARTBEAT_SECONDS: u16 = 15;
 
 pub(super) fn parse(urls: &str) -> Result<Vec<AMQPUri>, DbErr> {
     // A comma may also be part of a password, so only one before a scheme separates.
     let mut parts: Vec<String> = Vec::new();
-    for part in urls.trim().trim_matches(['"', '\'']).trim_end_matches(',').split(',') {
+    for part in bare(urls).trim_end_matches(',').split(',') {
         let scheme =
             part.trim_start().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
         match parts.last_mut() {
