@@ -165,6 +165,21 @@ pub struct Row {
     pub unreadable: Option<String>,
 }
 
+impl Row {
+    /// Unlike `default`, it allocates no message only to drop it.
+    pub(super) fn ready(message: Arc<StoredMessage>, partition: u8) -> Self {
+        Self {
+            message,
+            partition,
+            state: State::Ready,
+            holds_key: false,
+            blocked: false,
+            retried_for: Duration::ZERO,
+            unreadable: None,
+        }
+    }
+}
+
 /// What the relay has decided, to be applied at once.
 #[derive(Clone, Debug)]
 pub struct Settlement {

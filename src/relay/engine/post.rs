@@ -72,7 +72,7 @@ impl Post {
         }
         if let Some(settlement) = self.lane.next_settlement(now) {
             let store = store.clone();
-            self.tasks.spawn(async move {
+            self.tasks.begin(async move {
                 Some(tag(LaneEvent::Settled(
                     within(ROWS_DEADLINE, store.settle(&settlement)).await,
                 )))

@@ -9,6 +9,7 @@
 //! - The lowest held row of a key is due, will fall due, or is dead. So every settlement that
 //!   parks a row, or removes the last held one that is here, also releases the key.
 
+mod by_position;
 mod decisions;
 mod tally;
 
@@ -20,7 +21,7 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use self::{decisions::Holds, tally::Tally};
+use self::{by_position::ByPosition, decisions::Holds, tally::Tally};
 use crate::{
     StoredMessage,
     store::{Action, Change, Partitions, Row, State, Update},
@@ -65,7 +66,7 @@ enum Turn {
 
 #[derive(Default)]
 pub(super) struct Window {
-    slots: FxHashMap<i64, Slot>,
+    slots: ByPosition<Slot>,
     lines: FxHashMap<Key, Line>,
     first_tries: VecDeque<Turn>,
     retries: VecDeque<Turn>,
@@ -83,6 +84,12 @@ pub(super) struct Window {
 impl Slot {
     pub(super) fn is_ordered(&self) -> bool {
         self.key.is_some()
+    }
+}
+
+impl Line {
+    fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.sending.is_none() && self.evicted.is_empty()
     }
 }
 
@@ -277,18 +284,11 @@ impl Window {
     }
 
     fn advance(&mut self, key: Key) {
-        match self.lines.get(&key).and_then(|line| line.waiting.front()) {
-            Some(&next) => self.offer(Turn::Key(key), next),
-            None => self.tidy(&key),
-        }
-    }
-
-    fn tidy(&mut self, key: &str) {
-        let empty = |line: &Line| {
-            line.waiting.is_empty() && line.sending.is_none() && line.evicted.is_empty()
-        };
-        if self.lines.get(key).is_some_and(empty) {
-            self.lines.remove(key);
+        let Some(line) = self.lines.get(&key) else { return };
+        if let Some(&next) = line.waiting.front() {
+            self.offer(Turn::Key(key), next);
+        } else if line.is_empty() {
+            self.lines.remove(&key);
         }
     }
 
@@ -324,7 +324,9 @@ impl Window {
             && let Some(line) = self.lines.get_mut(&key)
         {
             line.evicted.remove(&position);
-            self.tidy(&key);
+            if line.is_empty() {
+                self.lines.remove(&key);
+            }
         }
     }
 }

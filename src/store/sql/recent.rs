@@ -125,7 +125,7 @@ impl Recent {
             let (NewRow { partition, mut message, .. }, now) = self.remove(position)?;
             let stored = Arc::make_mut(&mut message);
             (stored.position, stored.created_at_ms, stored.queued_at_ms) = (position, now, now);
-            Some(Row { message, partition, ..Row::default() })
+            Some(Row::ready(message, partition))
         };
         let rows: Vec<_> = taken.into_iter().filter_map(row).collect();
         (!rows.is_empty()).then(|| (Page { rows, ..Page::default() }, next.max(floor)))

@@ -34,6 +34,7 @@ impl RelayStore for SqlStore {
     async fn record_progress(&self, leases: &[(Lease, u64)]) -> Result<(), DbErr> {
         let dialect = self.dialect().await?;
         let mut script = dialect.transaction();
+        dialect.push_lazy_commit(&mut script);
         for (lease, finished) in leases {
             let own = super::leases::identity(dialect, lease);
             script.push(format!("UPDATE {} SET finished = {finished} WHERE {own}", dialect.leases));

@@ -54,10 +54,8 @@ pub(super) fn read_ready(result: &QueryResult) -> Result<ReadRow, DbErr> {
     let unreadable = read_content(cells, &mut message).err();
     let size = (number(7)?.max(0) as usize).max(message.payload.len());
     let row = Row {
-        message: Arc::new(message),
-        partition: number(1)? as u8 % Partitions::COUNT,
         unreadable: unreadable.map(|fault| format!("the row is unreadable: {fault}")),
-        ..Row::default()
+        ..Row::ready(Arc::new(message), number(1)? as u8 % Partitions::COUNT)
     };
     Ok(ReadRow { row, size, has_payload })
 }

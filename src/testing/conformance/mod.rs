@@ -44,6 +44,7 @@ pub async fn check_store<S: Store>(store: S) {
         leases::a_heartbeat_tells_of_work_and_pauses,
         rows::a_fetch_keeps_to_its_partitions_and_limits,
         rows::a_change_needs_its_id_and_state_to_match,
+        rows::an_id_is_matched_as_one_text,
         rows::an_update_is_stored_whole,
         rows::held_rows_block_their_own_key_only,
         rows::a_release_makes_the_first_parked_rows_due,

@@ -42,6 +42,17 @@ pub(super) async fn a_change_needs_its_id_and_state_to_match(probe: Probe<'_, im
     assert_eq!(ids(&probe.fetch(&everything(&lease)).await), ["a", "b"]);
 }
 
+pub(super) async fn an_id_is_matched_as_one_text(probe: Probe<'_, impl Store>) {
+    let (lease, rows) = probe.fill(&["a", "a,b", "NULL", " a b", ""].map(|id| (id, "key"))).await;
+    let delete = |row| change(row, Action::Delete);
+    let listed = Change { message_id: "a,b".into(), ..delete(&rows[0]) };
+    assert_eq!(probe.store.amend(&[listed]).await.unwrap(), 0);
+    for row in &rows[1..] {
+        assert!(probe.settle(&lease, vec![delete(row)], vec![]).await);
+    }
+    assert_eq!(ids(&probe.fetch(&everything(&lease)).await), ["a"]);
+}
+
 pub(super) async fn an_update_is_stored_whole(probe: Probe<'_, impl Store>) {
     let (lease, rows) = probe.fill(&[("now", "a"), ("later", "b"), ("dead", "c")]).await;
     let error = "it said 'no'; \\ é";

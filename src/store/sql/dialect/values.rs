@@ -22,7 +22,7 @@ impl Dialect {
 
     /// A literal for any text. Only characters that mean nothing to SQL are written as they are.
     pub(in crate::store::sql) fn text(&self, text: &str) -> String {
-        if is_plain(text, b"-_.: ") {
+        if is_plain(text) {
             return format!("'{text}'");
         }
         // PostgreSQL's text cannot hold NUL.
@@ -96,10 +96,11 @@ impl Dialect {
         column: &str,
         texts: impl Iterator<Item = &'a str> + Clone,
     ) -> String {
-        // These need no quotes within an array, unless they spell NULL.
-        let bare = |text: &str| text.len() > "NULL".len() && is_plain(text, b"-_");
-        if self.backend == Postgres && texts.clone().all(bare) {
-            return format!("{column} = ANY('{{{}}}'::text[])", list(texts));
+        if self.backend == Postgres && texts.clone().all(|text| !text.is_empty() && is_plain(text))
+        {
+            // In half the time that an array constant takes to parse.
+            let joined = Vec::from_iter(texts).join(",");
+            return format!("{column} = ANY(string_to_array('{joined}' COLLATE \"C\", ','))");
         }
         format!("{column} IN ({})", list(texts.map(|text| self.text(text))))
     }
@@ -133,8 +134,11 @@ fn runs(positions: &[i64], least: usize) -> (Vec<(i64, i64)>, Vec<i64>) {
     (runs, single)
 }
 
-fn is_plain(text: &str, punctuation: &[u8]) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
+fn is_plain(text: &str) -> bool {
+    let plain =
+        |byte: u8| byte.is_ascii_alphanumeric() | matches!(byte, b'-' | b'_' | b'.' | b':' | b' ');
+    // Without an early exit, many bytes are checked at once.
+    text.bytes().fold(true, |all, byte| all & plain(byte))
 }
 
 /// Hides a condition from the planner, which then picks no index for it, and does not weigh up each
