@@ -13,7 +13,7 @@ use crate::{
 
 /// Delivered rows are settled together, once there are this many or the first has waited this long.
 const SETTLE_ROWS: usize = 1024;
-const SETTLE_AFTER: Duration = Duration::from_millis(200);
+const SETTLE_AFTER: Duration = Duration::from_millis(500);
 
 /// A settlement from when it is decided until the store has applied it.
 pub(super) struct Settling {
