@@ -31,8 +31,11 @@ pub(crate) struct Group {
 impl Group {
     /// A group whose ratios lie within the noise of their targets gets more.
     pub(crate) fn rounds(&self) -> usize {
-        let close = ["write", "drain-classic", "drain-nothing", "wide-databases"];
-        if close.contains(&&*self.name) { 11 } else { 3 }
+        match &*self.name {
+            "write" | "drain-classic" | "drain-nothing" | "wide-databases" => 11,
+            "latency" => 7,
+            _ => 3,
+        }
     }
 }
 

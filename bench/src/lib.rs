@@ -34,7 +34,7 @@ use self::{
 struct Arguments {
     /// Runs only the groups whose names start with one of these
     groups: Vec<String>,
-    /// How often each case runs, in place of its group's 3 or 11 times
+    /// How often each case runs, in place of its group's 3 to 11 times
     #[arg(long)]
     rounds: Option<usize>,
     /// Lists the groups
