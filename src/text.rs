@@ -2,7 +2,10 @@
 
 /// Without the quotes and the line end that some readers of env files leave on a value.
 pub fn bare(value: &str) -> &str {
-    value.trim().trim_matches(['"', '\'']).trim()
+    let value = value.trim();
+    // A lone quote is part of the value, as at the end of a password.
+    let between = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    between('"').or_else(|| between('\'')).unwrap_or(value).trim()
 }
 
 /// Characters that show as nothing, steer a terminal, break a line, or reorder the text around them.

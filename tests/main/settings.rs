@@ -100,6 +100,14 @@ fn quotes_and_line_ends_from_an_env_file_are_dropped() {
 }
 
 #[test]
+fn a_quote_without_a_partner_is_kept() {
+    for name in ["workers'", "\"", "\"mixed'"] {
+        let settings = from_source(environment(&[("INSTANCE_NAME", name)])).unwrap();
+        assert_eq!(settings.instance_name.as_deref(), Some(name));
+    }
+}
+
+#[test]
 fn a_mistake_is_refused_with_what_to_write() {
     for (json, advice) in [
         (json!({"shutdown_timeout": 30}), "needs a unit"),

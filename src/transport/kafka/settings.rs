@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use rdkafka::{ClientConfig, error::KafkaError};
 
+use crate::text::bare;
+
 pub(super) const BROKERS: [&str; 2] = ["bootstrap.servers", "metadata.broker.list"];
 
 /// Each property, the spellings of the one value that it may have, and what depends on it.
@@ -128,7 +130,7 @@ fn understood(name: &str, value: &str) -> Result<String, String> {
 
 /// No error quotes the input, which may hold a password.
 fn parse_brokers(list: &str) -> Result<String, String> {
-    let entries = list.split(|c: char| c == ',' || c.is_whitespace());
+    let entries = bare(list).split(|c: char| c == ',' || c.is_whitespace());
     let brokers = entries.filter(|entry| !entry.is_empty()).map(parse_broker);
     let brokers = brokers.collect::<Result<Vec<_>, _>>()?;
     if brokers.is_empty() {

@@ -2,6 +2,8 @@
 
 use sea_orm::DbErr;
 
+use crate::text::bare;
+
 #[derive(Clone)]
 pub(super) struct Topic {
     pub(super) arn: String,
@@ -11,7 +13,7 @@ pub(super) struct Topic {
 
 impl Topic {
     pub(super) fn parse(arn: &str) -> Result<Self, DbErr> {
-        let arn = arn.trim();
+        let arn = bare(arn);
         let stem = arn.strip_suffix(".fifo").unwrap_or(arn);
         let word = |part: &&str| {
             !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))

@@ -18,7 +18,7 @@ fn unused() -> Kafka {
 
 #[test]
 fn brokers_are_read_as_people_write_them() {
-    let kafka = Kafka::new(" kafka://a:9092/, PLAINTEXT://b:9093,c [::1]:9094,\r\n").unwrap();
+    let kafka = Kafka::new(" 'kafka://a:9092/, PLAINTEXT://b:9093,c [::1]:9094,'\r\n").unwrap();
     assert_eq!(format!("{kafka:?}"), r#"Kafka { brokers: "a:9092,b:9093,c,[::1]:9094", .. }"#);
     for (brokers, advice) in [
         (" ,", "no broker"),

@@ -18,7 +18,7 @@ use crate::{
 #[tokio::test]
 async fn only_a_topics_arn_is_taken() {
     let new = |arn: &str| Sns::new(client(&service_url("SNS_URL")), arn);
-    let sns = new(&format!(" {}\r\n", arn("orders.fifo"))).unwrap();
+    let sns = new(&format!(" '{}'\r\n", arn("orders.fifo"))).unwrap();
     assert_eq!(format!("{sns:?}"), format!("Sns {{ topic: {:?}, .. }}", arn("orders.fifo")));
     for wrong in ["", "orders", &arn(""), &arn("a:subscription"), &arn("a").replace("sns", "sqs")] {
         assert!(new(wrong).unwrap_err().to_string().contains("whole ARN"), "{wrong}");
