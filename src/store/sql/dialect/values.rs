@@ -99,7 +99,7 @@ impl Dialect {
         if self.backend == Postgres && texts.clone().all(|text| !text.is_empty() && is_plain(text))
         {
             // In half the time that an array constant takes to parse.
-            let joined = Vec::from_iter(texts).join(",");
+            let joined = list(texts);
             return format!("{column} = ANY(string_to_array('{joined}' COLLATE \"C\", ','))");
         }
         format!("{column} IN ({})", list(texts.map(|text| self.text(text))))
