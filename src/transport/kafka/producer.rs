@@ -4,7 +4,7 @@ use std::{fmt::Display, sync::Arc, thread, time::Duration};
 
 use parking_lot::Mutex;
 use rdkafka::{
-    ClientContext,
+    ClientContext, Message as _, Offset,
     error::{KafkaError, RDKafkaErrorCode as Code},
     producer::{BaseProducer, DeliveryResult, Producer as _, ProducerContext},
 };
@@ -57,10 +57,18 @@ impl ProducerContext for Context {
     type DeliveryOpaque = Box<Ticket>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, ticket: Box<Ticket>) {
-        if result.is_ok() {
-            self.last_error.lock().take();
+        match result {
+            // librdkafka has inferred this from the success of a later batch. That proves nothing,
+            // since a broker takes any sequence number from a producer that is new to it.
+            Ok(message) if Offset::from_raw(message.offset()) == Offset::Invalid => {
+                ticket.report(Some(&KafkaError::MessageProduction(Code::OutOfOrderSequenceNumber)));
+            }
+            Ok(_) => {
+                self.last_error.lock().take();
+                ticket.report(None);
+            }
+            Err((error, _)) => ticket.report(Some(error)),
         }
-        ticket.report(result.as_ref().err().map(|(error, _)| error));
     }
 }
 

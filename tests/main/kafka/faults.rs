@@ -1,8 +1,11 @@
 //! What each of the cluster's troubles costs.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use axum_outbox::{Kafka, Message, transport::Transport};
+use axum_outbox::{
+    Kafka, Message,
+    transport::{Outcome, Transport},
+};
 use futures_util::{FutureExt, StreamExt};
 use rdkafka::types::RDKafkaRespErr::*;
 
@@ -59,6 +62,30 @@ async fn passing_errors_cost_nothing() {
         cluster.refuse(&[error, error]);
         send_until(&kafka, &messages[0], "delivered").await;
     }
+}
+
+#[tokio::test]
+async fn a_refused_message_is_not_delivered_by_the_success_of_the_next() {
+    let cluster = Cluster::with_topic("orders", 1);
+    let kafka = patient(&cluster).set("batch.num.messages", "1").unwrap();
+    let messages = stored(keyless(4)).await;
+    send_until(&kafka, &messages[0], "delivered").await;
+    // The delay keeps both requests in flight, and the mock checks no sequence numbers.
+    cluster.delay(Duration::from_millis(300));
+    cluster.refuse(&[RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS]);
+    let pair = &messages[1..3];
+    for (message, outcome) in pair.iter().zip(outcomes(&kafka, pair).await) {
+        if !matches!(outcome, Outcome::Delivered) {
+            send_until(&kafka, message, "delivered").await;
+        }
+    }
+    send_until(&kafka, &messages[3], "delivered").await;
+
+    let (mut log, mut seen) = (cluster.read("orders"), BTreeSet::new());
+    while !seen.contains("3") {
+        seen.insert(String::from_utf8(soon("a record", log.next()).await.value.unwrap()).unwrap());
+    }
+    assert_eq!(Vec::from_iter(seen), ["0", "1", "2", "3"]);
 }
 
 #[tokio::test]
